@@ -127,7 +127,9 @@ class Agent:
                 clip_grads_with_norm_(self._weights, most, length)
         if self._active:
             self._add_penalties()
-        done = self.steps[self._playing()] / recipe.anneal if recipe.anneal else 0
+        task = self._playing()
+        span = recipe.anneals[: task + 1][-1] if recipe.anneals else recipe.anneal
+        done = self.steps[task] / span if span else 0
         for optimiser in self.optimisers:
             optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * max(0.1, 1 - 0.9 * done)
             optimiser.step()

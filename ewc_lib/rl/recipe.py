@@ -47,6 +47,7 @@ class Recipe:
         max_rate: The most by which RMSprop multiplies a minibatch's summed gradient.
         max_norm: The length to which that gradient is cut, if any.
         anneal: The steps over which the learning rate falls to a tenth, if any.
+        anneals: If given, an `anneal` for each task in turn. The last also serves any further ones.
         bfloat16: Whether the layers below the head learn and act in bfloat16, where the hardware
             has instructions for it. The weights, the Fisher and the tests stay in float32.
         method: How earlier tasks are protected: by nothing, by EWC with that curvature, or by
@@ -93,6 +94,7 @@ class Recipe:
     max_rate: float = 2.5e-3
     max_norm: float | None = 50.0
     anneal: int | None = None
+    anneals: tuple[int, ...] = _added(())
     bfloat16: bool = _added(False)
 
     method: Method = "diagonal"

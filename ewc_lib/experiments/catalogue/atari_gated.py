@@ -58,6 +58,7 @@ SEQUENCE = replace(
 STRENGTHS = (0.5, 2, 8)
 SHORT = {"games": THREE_GAMES[:2], "steps": (*BOOK.steps, 80_000), "tests": 1}
 CROWDED = SHORT | {"overlap": 1.0}  # a control: Breakout in Pong's own window
+LONG = {"steps": (*SEQUENCE.steps, 800_000), "anneals": (400_000, 400_000, 800_000)}
 
 EXPERIMENT = Experiment(
     "atari-gated",
@@ -72,6 +73,7 @@ EXPERIMENT = Experiment(
                 "none": [{"method": "none"}],
                 "diagonal": grid(strength=STRENGTHS),
                 "weaker": [{"strength": STRENGTHS[0]}],  # the search never sees the third game
+                "longer": [LONG | {"strength": STRENGTHS[0]}],  # each game as long as when alone
                 "crowded": grid(CROWDED, strength=STRENGTHS),
             },
             search_changes=SHORT,
