@@ -32,7 +32,7 @@ def add_commands(subparsers: Any) -> None:
     add("--out", default=HOME / "runs", metavar="FOLDER", help="where to write (default: runs/)")
     add("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
     add("--jobs", type=int, help="trials at a time (default: one a core, up to 8; one on CUDA)")
-    add("--threads", type=int, default=1, help="threads for each trial (default: 1)")
+    add("--threads", type=int, default=1, help="cores for each trial (default: 1)")
     add("--scheduler", metavar="ADDRESS", help="run on the Dask cluster with this scheduler")
     add("--stale", metavar="keep|redo", help="what to do with trials that older code ran")
     add("--book", action="store_true", help="also replace the book's result in data/results/")

@@ -14,6 +14,7 @@ from typing import Any, cast
 from ewc_lib.experiments.trial import Job, Kind, execute
 
 ATTEMPTS = 3
+SPINS = "20000"  # by default an idle OpenMP thread spins for milliseconds, on an emulator's core
 _FILES = ("checkpoint", "kept")  # large, so sent as they are: pickling would copy them
 
 
@@ -90,6 +91,7 @@ def _serve(pipe: Any, threads: int) -> None:
     threading.Thread(target=_die_with_runner, daemon=True).start()
     for library in ("OMP", "MKL", "OPENBLAS"):
         os.environ[f"{library}_NUM_THREADS"] = str(threads)
+    os.environ.setdefault("GOMP_SPINCOUNT", SPINS)
     keep_freed_memory()
 
     def send(kind: Kind, content: Any) -> None:

@@ -58,10 +58,17 @@ def _identity(value: Any) -> Any:
     return value
 
 
+def _cpu_time() -> float:
+    """That of this process, and of its children that have ended."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
 class Trial:
     """What a trial function is given besides its settings.
 
     ``searching`` is true in the search stage, which must score on validation data.
+    ``threads`` is the number of cores that the trial may use.
     ``Trial(seed)`` stands alone, for calling a trial function from a notebook: it keeps nothing.
     """
 
@@ -74,10 +81,11 @@ class Trial:
         resume: bytes = b"",
         send: Send | None = None,
         code: str = "",
+        threads: int = 1,
     ) -> None:
-        self.seed, self.device, self.searching = seed, device, searching
+        self.seed, self.device, self.searching, self.threads = seed, device, searching, threads
         self._resume, self._send, self._code = resume, send, code
-        self._wall, self._cpu = time.perf_counter(), time.process_time()
+        self._wall, self._cpu = time.perf_counter(), _cpu_time()
         self._kept: dict[str, str] = {}  # the checksum of the file under each name
 
     def progress(self, fraction: float) -> None:
@@ -124,14 +132,14 @@ class Trial:
         if self.device != "cpu":
             torch.cuda.set_rng_state(random[1], self.device)
         self._wall = time.perf_counter() - about["seconds"]
-        self._cpu = time.process_time() - about["cpu_seconds"]
+        self._cpu = _cpu_time() - about["cpu_seconds"]
         return state
 
     def times(self) -> dict[str, float]:
         """Wall and CPU seconds so far, counting those before the checkpoint it resumed from."""
         return {
             "seconds": round(time.perf_counter() - self._wall, 3),
-            "cpu_seconds": round(time.process_time() - self._cpu, 3),
+            "cpu_seconds": round(_cpu_time() - self._cpu, 3),
         }
 
 
@@ -160,7 +168,8 @@ def execute(job: Job, resume: bytes, send: Send) -> tuple[Kind, Any]:
         torch.set_num_threads(job.threads)
         torch.manual_seed(job.seed)
         searching = job.stage == "search"
-        run = Trial(job.seed, job.device, searching, resume=resume, send=send, code=job.code)
+        about = job.seed, job.device, searching
+        run = Trial(*about, resume=resume, send=send, code=job.code, threads=job.threads)
         del resume  # so that `run.load` frees it
         values = plain(dict(job.trial(job.settings, run)))
         if searching and not isinstance(values.get("validation", ""), int | float | None):

@@ -1,5 +1,6 @@
 """An Atari game as the DQN papers present it to an agent."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -87,3 +88,9 @@ class Atari(gymnasium.Env):
         if self.size == 42:
             frame = cv2.resize(frame, (42, 42), interpolation=cv2.INTER_AREA)
         return np.asarray(frame, np.uint8)[..., None]
+
+
+@lru_cache(maxsize=256)  # an emulator takes a tenth of a second to make, and `reset` wipes it
+def emulator(game: str, size: int, limit: int | None, _place: int) -> Atari:
+    """The same `Atari` whenever the arguments are the same, as `Spread` needs."""
+    return Atari(game, size, limit) if limit else Atari(game, size)

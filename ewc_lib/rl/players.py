@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ewc_lib.rl.emulators import Move, take
 from ewc_lib.rl.recipe import Recipe
 from ewc_lib.rl.replay import Arrival, stacked
 
@@ -36,16 +37,16 @@ class Players:
     def step(self, actions: NDArray[np.int64], restart: bool = True) -> Arrival:
         """Take one action in each environment. Without `restart`, those that have ended wait."""
         first = self.over & restart
-        rewards, terminal = np.zeros(len(first), np.float32), np.zeros(len(first), np.bool_)
+        going = ~self.over
         self.frames[:-1] = self.frames[1:]
-        self.scores: list[float] = []
-        for i, action in enumerate(actions.tolist()):
-            if first[i]:
-                self._reset(i, int(self.rng.integers(2**31)))
-            elif not self.over[i]:
-                rewards[i], terminal[i] = self._act(i, action)
-                if self.over[i]:
-                    self.scores.append(float(self.points[i]))
+        rewards, terminal = self._take(
+            [
+                Move(i, action, int(self.rng.integers(2**31)) if first[i] else None)
+                for i, action in enumerate(actions.tolist())
+                if first[i] or going[i]
+            ]
+        )
+        self.scores: list[float] = self.points[going & self.over].tolist()
         self.arrival = Arrival(self.frames[-1], first, actions, rewards.clip(-1, 1), terminal)
         return self.arrival
 
@@ -61,20 +62,24 @@ class Players:
         """Return to a `state_dict()`."""
         self.rng.bit_generator.state = state["rng"]
         for i, (seed, *actions) in enumerate(log.tolist() for log in state["logs"]):
-            self._reset(i, seed)
+            self._take([Move(i, 0, seed)])
             for action in actions:
-                self._act(i, action)
+                self._take([Move(i, action)])
         if not np.array_equal(self.frames[-1], state["frames"][-1]):
             raise ValueError("The same seeds and actions gave other frames: the game has changed.")
         self.frames[:] = state["frames"]
 
-    def _reset(self, i: int, seed: int) -> None:
-        self.frames[:, i] = self.environments[i].reset(seed=seed)[0]
-        self.over[i], self.points[i], self.logs[i] = False, 0.0, [seed]
-
-    def _act(self, i: int, action: int) -> tuple[float, bool]:
-        self.frames[-1, i], reward, terminated, truncated, info = self.environments[i].step(action)
-        self.logs[i].append(action)
-        self.points[i] += reward
-        self.over[i] = terminated or truncated
-        return reward, terminated or (self.recipe.life_ends and info.get("life_lost", False))
+    def _take(self, moves: Sequence[Move]) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+        """Each environment's reward, and whether it has nothing more to earn."""
+        rewards, terminal = np.zeros(len(self.over), np.float32), np.zeros_like(self.over)
+        for (i, action, seed), result in zip(moves, take(self.environments, moves), strict=True):
+            if seed is not None:
+                self.frames[:, i] = result[0]
+                self.over[i], self.points[i], self.logs[i] = False, 0.0, [seed]
+                continue
+            self.frames[-1, i], reward, terminated, truncated, info = result
+            self.logs[i].append(action)
+            self.points[i] += reward
+            self.over[i], rewards[i] = terminated or truncated, reward
+            terminal[i] = terminated or (self.recipe.life_ends and info.get("life_lost", False))
+        return rewards, terminal

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ewc_lib.experiments import Trial
+from ewc_lib.rl.emulators import stop_helpers
 
 if TYPE_CHECKING:
     from ewc_lib.rl.training import Training
@@ -17,15 +18,18 @@ def train(
     training: "Training", run: Trial, after_test: Callable[[dict[str, Any]], None] = lambda _: None
 ) -> None:
     """Train to the end of the schedule, from the trial's checkpoint if it has one."""
-    if state := run.load():
-        training.load_state_dict(state)
-    saved = time.monotonic()
-    for test in training:
-        run.progress(training.progress())
-        after_test(test)
-        if time.monotonic() - saved >= _SAVE_EVERY and training.progress() < 1:
-            run.save(training.state_dict())
-            saved = time.monotonic()
+    try:
+        if state := run.load():
+            training.load_state_dict(state)
+        saved = time.monotonic()
+        for test in training:
+            run.progress(training.progress())
+            after_test(test)
+            if time.monotonic() - saved >= _SAVE_EVERY and training.progress() < 1:
+                run.save(training.state_dict())
+                saved = time.monotonic()
+    finally:
+        stop_helpers()  # their CPU time is counted only once they have ended
 
 
 def packed(state: Any) -> Any:

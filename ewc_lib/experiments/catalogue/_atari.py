@@ -2,7 +2,7 @@
 
 import random
 from dataclasses import asdict, dataclass, replace
-from functools import lru_cache
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ewc_lib.experiments import Result, Trial, at_least, load
@@ -136,11 +136,13 @@ _LATER = (
 
 def new_training(settings: Settings, run: Trial) -> "Training":
     """An untrained agent, with its games and its schedule."""
+    from ewc_lib.rl.atari import emulator
+    from ewc_lib.rl.emulators import Spread
     from ewc_lib.rl.training import Schedule, Training
 
-    def make(game: str, count: int, test: bool) -> list[Any]:
+    def make(game: str, count: int, test: bool) -> Spread:
         limit = settings.test_limit if test else None
-        return [_emulator(game, settings.size, limit, copy) for copy in range(count)]
+        return Spread(partial(emulator, game, settings.size, limit), count, run.threads)
 
     counts = settings.tests, settings.episodes, settings.final_episodes
     schedule = Schedule(settings.visits(run.seed), *counts, settings.inferred)
@@ -193,13 +195,6 @@ def stored_settings(result: Result, method: str) -> Settings:
     stored = result.settings(method).items()
     fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in stored}
     return Settings(**fields)
-
-
-@lru_cache(maxsize=256)  # an emulator takes a tenth of a second to make, and `reset` wipes it
-def _emulator(game: str, size: int, limit: int | None, _copy: int) -> Any:
-    from ewc_lib.rl.atari import Atari
-
-    return Atari(game, size, limit) if limit else Atari(game, size)
 
 
 def _stored_first_visit(settings: Settings, run: Trial) -> Any:
