@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ewc_lib.experiments import Experiment, Scale, grid
-from ewc_lib.experiments.catalogue._atari import BOOK, PAPER, QUICK, trial
+from ewc_lib.experiments.catalogue._atari import GATED, PAPER, QUICK, trial
 from ewc_lib.rl.games import GAMES
 
 
@@ -27,19 +27,22 @@ def methods(
 
 FOUR = ("breakout", "krull", "kung_fu_master", "road_runner")
 TEN = tuple(sorted(random.Random(0).sample(sorted(GAMES), 10)))
-STRENGTHS = (0.5, 2, 8)
+STRENGTHS = (0.1, 0.5, 2)
 
 # A visit is short, so fewer environments share it, and each gets further into its episode.
 SHORT = replace(
-    BOOK,
+    GATED,
+    filters=(40, 80),  # four windows of the usual size
+    active=0.4,
     games=FOUR,
     rounds=3,
-    steps=(40_000,),
-    environments=8,
+    steps=(36_000,),
+    environments=16,
+    memory=108_000,
     exploration=10_000,
-    anneal=120_000,
+    anneal=108_000,
     tests=1,
-    final_episodes=5,
+    final_episodes=4,
 )
 
 EXPERIMENT = Experiment(
