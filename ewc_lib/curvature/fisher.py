@@ -13,7 +13,7 @@ from ewc_lib.curvature.layers import Use
 from ewc_lib.curvature.likelihoods import Estimator
 from ewc_lib.curvature.models import at_least_float32, trainable
 
-TILE_NUMBERS = {"cpu": 2**18}  # per-example gradients formed at a time; 2**25 on other devices
+TILE_NUMBERS = {"cpu": 2**20}  # per-example gradients formed at a time; 2**25 on other devices
 
 
 def fisher_diagonal(
