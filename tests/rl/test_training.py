@@ -80,6 +80,13 @@ def test_a_tiny_task_is_learned_with_its_true_values(optimiser):
     assert values.tolist() == pytest.approx([1 + (a == env.lamp) for a in range(3)], abs=0.1)
 
 
+def test_each_task_can_have_its_own_fall_of_the_learning_rate():
+    recipe = replace(TINY, method="none", anneal=1, anneals=(100, 400))
+    training = Training(lamps, Schedule([(game, 400) for game in "012"], 2, 1, 1), recipe)
+    rates = [training.agent.optimisers[0].param_groups[0]["lr"] for _ in training]
+    assert rates == pytest.approx([1e-3, 1e-3, 5.5e-3, 1e-3, 5.5e-3, 1e-3])
+
+
 @pytest.fixture(scope="module")
 def first_game():
     """No curvature can see a dead unit, which the next game may wake. So we switch those off."""
