@@ -7,6 +7,7 @@ from math import ceil
 from typing import Any
 
 import numpy as np
+import torch
 
 from ewc_lib.rl.agent import Agent
 from ewc_lib.rl.evaluation import evaluate, play
@@ -14,6 +15,7 @@ from ewc_lib.rl.players import Players
 from ewc_lib.rl.recipe import Recipe
 from ewc_lib.rl.recognition import Recogniser
 from ewc_lib.rl.replay import check_memory
+from ewc_lib.rl.twin import Twin
 
 Environments = Callable[[str, int, bool], Sequence[Any]]  # (game, how many, for a test?)
 _TRAINING, _TEST = 0, 1  # to keep their seeds apart
@@ -167,6 +169,7 @@ class Training:
                 for _, seen in zip(range(_GLANCE), glance, strict=False):
                     labels[game] = recogniser.observe(seen.arrival.frames[0])
             network.select(0 if network.recipe.shared else labels[game])
-            scores[game] = evaluate(network, environments, seed)
+            player = Twin(network, torch.float32) if network.recipe.active < 1 else network
+            scores[game] = evaluate(player, environments, seed)
         about = {"step": self._steps(), "game": playing, "ends": ends, "training": training}
         self.tests.append(about | {"scores": scores, "labels": labels})

@@ -36,11 +36,11 @@ SHORT = replace(
     active=0.4,
     games=FOUR,
     rounds=3,
-    steps=(36_000,),
+    steps=(28_000,),
     environments=16,
     memory=108_000,
     exploration=10_000,
-    anneal=108_000,
+    anneal=84_000,
     tests=1,
     final_episodes=4,
 )
