@@ -54,7 +54,7 @@ EXPERIMENT = Experiment(
         "book": Scale(
             SHORT,
             seeds=(1, 2, 3),
-            methods=methods(FOUR, STRENGTHS, chosen=1),
+            methods=methods(FOUR, STRENGTHS, chosen=2),
             search_changes={"rounds": 2, "steps": (20_000,), "anneal": 40_000},
         ),
         "paper": Scale(
