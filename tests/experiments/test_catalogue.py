@@ -63,7 +63,7 @@ def test_a_stored_result_has_the_settings_that_its_command_would_use(name):
     for method, candidates in scale.methods.items():
         possible = [plain(asdict(replace(scale.settings, **c))) for c in candidates]
         added = {f.name: f.default for f in fields(scale.settings) if f.metadata.get("added")}
-        assert unchanged(added | result.settings(method)) in map(unchanged, possible)
+        assert unchanged(plain(added) | result.settings(method)) in map(unchanged, possible)
         assert [trial.seed for trial in result.trials(method)] == result.seeds
 
 
