@@ -48,6 +48,9 @@ BOOK = replace(
     tests=1,
     final_episodes=4,
 )
+METHODS = methods(FOUR) | tuned("", 1.0, chosen=0.5) | tuned("gated-", 0.5, chosen=2)
+# A control: the paper's learning rate does not fall, and ours protects old games when it does.
+METHODS["steady"] = [METHODS["none"][0] | {"anneal": None}]
 
 EXPERIMENT = Experiment(
     "atari-revisits",
@@ -58,7 +61,7 @@ EXPERIMENT = Experiment(
         "book": Scale(
             BOOK,
             seeds=(1, 2, 3),
-            methods=methods(FOUR) | tuned("", 1.0, chosen=0.5) | tuned("gated-", 0.5, chosen=2),
+            methods=METHODS,
             search_changes={"rounds": 2, "steps": (20_000,), "anneal": 40_000},
         ),
         "paper": Scale(
