@@ -1,12 +1,12 @@
 """Training steps a second on Pong, beside Stable-Baselines3's DQN, and what the paper would cost.
 
-Run it in the peers' environment, on one thread.
+Run it in the peers' environment. Both sides get as many cores as PyTorch has threads.
 """
 
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import ale_py
 import gymnasium
@@ -15,13 +15,14 @@ from harness import Work, median_seconds, print_setting, print_table
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from stable_baselines3.common.vec_env import VecFrameStack
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack
 from torch import nn
 
 from ewc_lib.experiments.catalogue._atari import BOOK, PAPER, Settings
 from ewc_lib.experiments.catalogue.task_recognition import play
 from ewc_lib.experiments.local import keep_freed_memory
-from ewc_lib.rl.atari import Atari
+from ewc_lib.rl.atari import emulator
+from ewc_lib.rl.emulators import Spread
 from ewc_lib.rl.games import GAMES
 from ewc_lib.rl.network import QNetwork
 from ewc_lib.rl.recognition import Recogniser
@@ -29,6 +30,7 @@ from ewc_lib.rl.training import Schedule, Training
 from ewc_lib.rl.twin import has_bfloat16
 
 ROUNDS = 3
+CORES = torch.get_num_threads()
 # Stable-Baselines3 has no SOAP, priorities or duelling head, and always cuts the gradient's length.
 MATCHED = replace(BOOK, optimiser="adam", priority=0.0, duelling=False, max_norm=50.0)
 CASES = {  # the settings, the steps in a round, and whether the peer can run them
@@ -38,19 +40,20 @@ CASES = {  # the settings, the steps in a round, and whether the peer can run th
     "the same in bfloat16": (replace(MATCHED, bfloat16=True), 1280, True),
     "the book's": (BOOK, 3200, False),
 }
+PEERS = ("example", "tuned", "parallel")
 TEN_GAMES = 125_000_000  # the steps in one run of Fig. 4B
 RUNS = 10 * 4 * 3  # its sets of games, seeds and methods
 
 
 class TimedRecogniser(Recogniser):
-    """Counts the CPU time that it takes."""
+    """Counts the time that it takes."""
 
     seconds = 0.0
 
     def observe(self, frame):
-        start = time.process_time()
+        start = time.perf_counter()
         label = super().observe(frame)
-        self.seconds += time.process_time() - start
+        self.seconds += time.perf_counter() - start
         return label
 
 
@@ -76,10 +79,9 @@ def ten_games() -> Sequence:
     return [frame for game in ("pong", *list(GAMES)[:9]) for frame in play(game, 120, seed=0)]
 
 
-@cache
-def pong(size: int, count: int, test: bool) -> list[Atari]:
+def pong(size: int, count: int, test: bool) -> Spread:
     """A round ends with a test, which is cut off after one step."""
-    return [Atari("pong", size, 1) if test else Atari("pong", size) for _ in range(count)]
+    return Spread(partial(emulator, "pong", size, 1 if test else None), count, CORES)
 
 
 def ours(s: Settings, steps: int) -> tuple[Work, TimedRecogniser]:
@@ -101,10 +103,11 @@ def ours(s: Settings, steps: int) -> tuple[Work, TimedRecogniser]:
     return work, recogniser
 
 
-def theirs(s: Settings, steps: int, tuned: bool) -> Work:
+def theirs(s: Settings, steps: int, kind: str) -> Work:
     """A round of training, in the environment of its Atari example or in a faster one."""
     game, options = "PongNoFrameskip-v4", {"full_action_space": True}
-    if tuned:
+    processes = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
+    if kind != "example":
         env = make_vec_env(
             game,
             s.environments,
@@ -112,6 +115,7 @@ def theirs(s: Settings, steps: int, tuned: bool) -> Work:
             env_kwargs=options | {"obs_type": "grayscale"},
             wrapper_class=gymnasium.wrappers.AtariPreprocessing,
             wrapper_kwargs={"screen_size": s.size, "grayscale_newaxis": True},
+            **(processes if kind == "parallel" else {}),
         )
     else:
         size = {"screen_size": s.size}
@@ -154,9 +158,9 @@ def measure(settings: Settings, steps: int, peer: bool) -> tuple[dict[str, float
     s = replace(settings, memory=10_000, min_history=start, exploration=1)
     work, recogniser = ours(s, steps)
     contenders = {"ours": work}
-    if peer:
-        contenders |= {"example": theirs(s, steps, False), "tuned": theirs(s, steps, True)}
-    seconds = median_seconds(contenders, ROUNDS, clock=time.process_time)
+    kinds = PEERS if min(CORES, s.environments) > 1 else PEERS[:2]
+    contenders |= {kind: theirs(s, steps, kind) for kind in kinds if peer}
+    seconds = median_seconds(contenders, ROUNDS)
     return {name: steps / x for name, x in seconds.items()}, recogniser.seconds / seconds["ours"]
 
 
@@ -169,9 +173,9 @@ def main() -> None:
     rows = []
     for name, (rates, share) in results.items():
         rate, *peers = rates.values()
-        cells = [f"{x:,.0f}" for x in peers] + [f"{rate / x:.1f}x" for x in peers]
-        rows.append([name, f"{rate:,.0f}", *(cells or ["–"] * 4), f"{share:.2%}"])
-    header = ["settings", "ours", "SB3 example", "SB3 tuned", "over example", "over tuned"]
+        cells = [f"{rates[side]:,.0f}" if side in rates else "–" for side in ("ours", *PEERS)]
+        rows.append([name, *cells, f"{rate / max(peers):.2f}x" if peers else "–", f"{share:.2%}"])
+    header = ["settings", "ours", *(f"SB3 {kind}" for kind in PEERS), "over the best"]
     print_table([*header, "recognition"], rows)
 
     a_day = 86_400 * results["the paper's"][0]["ours"]
@@ -181,7 +185,7 @@ def main() -> None:
         f"the {RUNS} runs of Fig. 4B": RUNS * TEN_GAMES,
     }
     print_table(
-        ["at the paper scale", "steps", "core-days"],
+        ["at the paper scale", "steps", "days"],
         [[name, f"{steps:,}", f"{steps / a_day:,.1f}"] for name, steps in costs.items()],
     )
 
