@@ -73,12 +73,11 @@ def test_the_shipped_pong_agent_wins():
     assert np.mean(evaluate(network, [Atari("pong", 42, limit=600) for _ in "ab"], [7])) > 0
 
 
-def test_the_other_sequences_use_the_strengths_that_the_search_chose():
+def test_the_narrow_sequence_uses_the_strengths_that_the_search_chose():
     chosen = load("atari-sequence")
-    for name in ("atari-half", "atari-revisits"):
-        for (candidate,) in find(name).scales["book"].methods.values():
-            for key in candidate.keys() & {"strength", "full_strength"}:
-                assert candidate[key] == chosen.settings(candidate["method"])[key]
+    for (candidate,) in find("atari-half").scales["book"].methods.values():
+        for key in candidate.keys() & {"strength", "full_strength"}:
+            assert candidate[key] == chosen.settings(candidate["method"])[key]
 
 
 def test_settings_that_were_added_leave_the_names_of_stored_trials_alone():
@@ -98,3 +97,9 @@ def test_a_widened_agent_has_the_values_that_it_had():
     assert wide.convolutions[0].weight[16:].all()  # The spare filters can still learn.
     with pytest.raises(ValueError, match=r"atari-pong has filters \(16, 32\), and not \(8, 16\)"):
         atari_gated.widened(replace(atari_gated.SEQUENCE, active=0.25), 1)
+
+
+@pytest.mark.parametrize("network", ["", "gated-"])
+def test_inferred_labels_get_the_strength_that_was_searched_with_true_ones(network):
+    settings = load("atari-revisits").settings
+    assert settings(f"{network}inferred")["strength"] == settings(f"{network}labelled")["strength"]
