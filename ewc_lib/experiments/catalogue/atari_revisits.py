@@ -49,7 +49,7 @@ BOOK = replace(
     final_episodes=4,
 )
 METHODS = methods(FOUR) | tuned("", 1.0, chosen=0.5) | tuned("gated-", 0.5, chosen=2)
-# A control: the paper's learning rate does not fall, and ours protects old games when it does.
+# A control: our learning rate falls, which might protect old games, and the paper's does not.
 METHODS["steady"] = [METHODS["none"][0] | {"anneal": None}]
 
 EXPERIMENT = Experiment(
